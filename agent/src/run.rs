@@ -34,7 +34,8 @@ pub async fn main(args: RunArgs) -> Result<ExitCode, Fatal> {
     if let Some(path) = &args.token_file {
         crate::report::read_token(path).map_err(Fatal::Usage)?;
     }
-    let cluster = Cluster::connect(&args.node.cluster, PROGRAM).await.map_err(Fatal::usage)?;
+    let config = args.node.cluster.config().await.map_err(Fatal::usage)?;
+    let cluster = Cluster::on_one_connection(config, &args.node.cluster, PROGRAM).map_err(Fatal::usage)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = context.node_name, server = %cluster.url, "starting");
 
     let mut registry = Registry::default();

@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::transport::{self, Connections};
 use crate::{Clock, Error, daemon, describe};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -95,7 +96,22 @@ impl Cluster {
         Self::with_config(options.config().await?, options, program)
     }
 
-    pub fn with_config(mut config: Config, options: &Options, program: &str) -> Result<Self, ConnectError> {
+    pub fn with_config(config: Config, options: &Options, program: &str) -> Result<Self, ConnectError> {
+        Self::new(config, options, program, Connections::Separate)
+    }
+
+    /// For a program that runs on every node for good. Its calls go over the connection that its watches keep open, so
+    /// neither a write after a quiet time nor a retry costs the API server a handshake.
+    pub fn on_one_connection(config: Config, options: &Options, program: &str) -> Result<Self, ConnectError> {
+        Self::new(config, options, program, Connections::Shared)
+    }
+
+    fn new(
+        mut config: Config,
+        options: &Options,
+        program: &str,
+        connections: Connections,
+    ) -> Result<Self, ConnectError> {
         let watch_timeout = options.watch_timeout.clamp(Duration::from_secs(2), Duration::from_secs(290));
         if let Some(url) = &options.api_server {
             config.cluster_url = url.clone();
@@ -111,8 +127,8 @@ impl Cluster {
         let clock = Clock::default();
         Ok(Self {
             url: config.cluster_url.clone(),
-            client: crate::transport::client(config, clock.clone())
-                .map_err(|error| ConnectError::Credentials(describe(&error)))?,
+            client: transport::client(config, connections, clock.clone())
+                .map_err(|error| ConnectError::Credentials(describe(&*error)))?,
             clock,
             namespace: options.namespace.clone(),
             timeout: options.api_timeout,

@@ -1,10 +1,12 @@
-//! The HTTP client under kube's. kube's own sets no TCP keepalive, so a watch would outlive its server by minutes.
+//! The HTTP client under kube's. kube's own has no HTTP/2, and no TCP keepalive, so a watch would outlive its server
+//! by minutes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{DATE, RETRY_AFTER};
 use http::{Request, Response, StatusCode};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -19,12 +21,23 @@ use crate::Clock;
 
 /// A peer that is gone is noticed after this much quiet, and three probes that are a third of it apart.
 const KEEPALIVE: Duration = Duration::from_secs(15);
+/// HTTP/2 asks for a sign of life after this much quiet, and waits half as long for it. TCP's keepalives do not see past
+/// a proxy, and stop while a request is unacknowledged.
+const PING: Duration = Duration::from_secs(30);
 /// The most that API Priority and Fairness asks for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(32);
 
-pub fn client(config: Config, clock: Clock) -> kube::Result<Client> {
+#[derive(Clone, Copy)]
+pub enum Connections {
+    /// HTTP/1.1: one for each watch and for each call under way.
+    Separate,
+    /// HTTP/2, where the server offers it.
+    Shared,
+}
+
+pub fn client(config: Config, connections: Connections, clock: Clock) -> Result<Client, BoxError> {
     let namespace = config.default_namespace.clone();
-    let plain = if config.proxy_url.is_some() { Client::try_from(config)? } else { with_keepalive(config)? };
+    let plain = if config.proxy_url.is_some() { Client::try_from(config)? } else { direct(config, connections)? };
     let heed = Heed { plain, clock, resume: Arc::new(watch::Sender::new(Instant::now())) };
     Ok(Client::new(tower::service_fn(move |request| heed.clone().send(request)), namespace))
 }
@@ -63,7 +76,7 @@ impl Heed {
     }
 }
 
-fn with_keepalive(config: Config) -> kube::Result<Client> {
+fn direct(config: Config, connections: Connections) -> Result<Client, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -71,18 +84,32 @@ fn with_keepalive(config: Config) -> kube::Result<Client> {
     tcp.set_keepalive_interval(Some(KEEPALIVE / 3));
     tcp.set_keepalive_retries(Some(3));
 
-    let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
+    }
+    let mut http = hyper_util::client::legacy::Builder::new(TokioExecutor::new());
+    http.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
+    let tls = match connections {
+        Connections::Separate => tls.enable_http1().wrap_connector(tcp),
+        Connections::Shared => {
+            // The pool takes a connection that carries only watches for an idle one.
+            http.pool_idle_timeout(None).http2_keep_alive_interval(PING).http2_keep_alive_timeout(PING / 2);
+            http.http2_keep_alive_while_idle(true);
+            tls.enable_all_versions().wrap_connector(tcp)
+        }
+    };
+
+    let mut connector = TimeoutConnector::new(tls);
     connector.set_connect_timeout(config.connect_timeout);
     connector.set_read_timeout(config.read_timeout);
     connector.set_reset_reader_on_write(config.reset_reader_on_write);
-    let http =
-        hyper_util::client::legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
 
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(http);
+        .service(http.build(connector));
     Ok(Client::new(service, config.default_namespace))
 }

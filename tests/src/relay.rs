@@ -1,6 +1,8 @@
 //! Faults in the network itself, below TLS.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
@@ -24,6 +26,7 @@ pub struct Relay {
     address: SocketAddr,
     link: watch::Sender<Link>,
     forget: watch::Sender<()>,
+    accepted: Arc<AtomicUsize>,
     task: JoinHandle<()>,
 }
 
@@ -34,18 +37,26 @@ impl Relay {
         let listener = block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).expect("listen on loopback");
         let (link, forget) = (watch::Sender::new(Link::Up), watch::Sender::new(()));
         let (address, shared) = (listener.local_addr().expect("an address"), (link.clone(), forget.clone()));
+        let accepted = Arc::<AtomicUsize>::default();
+        let counter = accepted.clone();
         let task = runtime().spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((near, _)) = listener.accept().await {
+                counter.fetch_add(1, Ordering::Relaxed);
                 while connections.try_join_next().is_some() {}
                 connections.spawn(carry(near, target, shared.0.subscribe(), shared.1.subscribe()));
             }
         });
-        Self { address, link, forget, task }
+        Self { address, link, forget, accepted, task }
     }
 
     pub fn address(&self) -> String {
         self.address.to_string()
+    }
+
+    /// How many connections it has taken so far.
+    pub fn accepted(&self) -> usize {
+        self.accepted.load(Ordering::Relaxed)
     }
 
     pub fn set(&self, link: Link) {

@@ -36,7 +36,7 @@ pub fn main(args: Args) -> ! {
             std::fs::write(&token_file, admin.token(AGENT, Some(&node), Some("nodegate")).await)
                 .expect("write a token");
 
-            let cluster = Cluster::with_config(config, &options, AGENT).expect("make a client");
+            let cluster = Cluster::on_one_connection(config, &options, AGENT).expect("make a client");
             let (context, heartbeat) = (Context::new(host.clone(), node), Duration::from_secs(300));
             spawn_local(Agent::new(cluster, context, &[], Some(token_file), heartbeat, &mut Registry::default()).run());
         };

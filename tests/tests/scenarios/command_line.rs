@@ -142,3 +142,14 @@ fn missing_crd_is_named_and_then_both_daemons_serve_log_and_stop_cleanly() {
         }
     }
 }
+
+#[test]
+fn the_servers_certificate_must_have_the_name_that_the_kubeconfig_gives() {
+    let cluster = Cluster::start();
+    let mut config: Value = std::fs::read_to_string(cluster.admin_kubeconfig()).unwrap().parse().unwrap();
+    config["clusters"][0]["cluster"]["tls-server-name"] = "api.example.com".into();
+    let kubeconfig = cluster.sandbox().file("named", config.to_string());
+    let outcome =
+        cluster.sandbox().run(cluster.kubectl_command().env("KUBECONFIG", kubeconfig).args(["nodegate", "status"]));
+    assert_one_line(&outcome, 2, "api.example.com");
+}
