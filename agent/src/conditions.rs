@@ -17,6 +17,9 @@ pub struct Conditions {
     publisher: Publisher,
     backoff: Backoff,
     last: Option<Attempt>,
+    /// A fleet's heartbeats may all fall due together, and quick retries would keep an API server overloaded.
+    heartbeat_backoff: Backoff,
+    next_heartbeat_try: Instant,
 }
 
 struct Attempt {
@@ -28,7 +31,15 @@ struct Attempt {
 
 impl Conditions {
     pub fn new(publisher: Publisher) -> Self {
-        Self { publisher, backoff: Backoff::default(), last: None }
+        let heartbeat = publisher.heartbeat.unsigned_abs();
+        Self {
+            publisher,
+            backoff: Backoff::default(),
+            last: None,
+            // Short enough for four tries before the default silence timeout.
+            heartbeat_backoff: Backoff::new(heartbeat / 10, heartbeat / 5),
+            next_heartbeat_try: Instant::now(),
+        }
     }
 
     /// Why a write that is still due has failed.
@@ -49,6 +60,9 @@ impl Conditions {
             self.last.take_if(|last| last.error.is_some());
             return publication.next.map(|next| cluster.clock.instant(next));
         };
+        if publication.routine && Instant::now() < self.next_heartbeat_try {
+            return Some(self.next_heartbeat_try);
+        }
         if let Some(last) = self.last.as_ref().filter(|last| last.stands(node, &findings)) {
             return Some(last.retry);
         }
@@ -59,7 +73,13 @@ impl Conditions {
         let pause = match &error {
             None => {
                 self.backoff.reset();
+                self.heartbeat_backoff.reset();
                 REWRITE_INTERVAL
+            }
+            Some(Error::Transient(error)) if publication.routine => {
+                tracing::warn!(error, "cannot refresh the Node's conditions; retrying later");
+                self.next_heartbeat_try = Instant::now() + self.heartbeat_backoff.delay();
+                return Some(self.next_heartbeat_try);
             }
             Some(Error::Refused(cause)) => {
                 if is_new {

@@ -46,6 +46,8 @@ pub struct Publication {
     pub patch: Option<Value>,
     /// When one will be due if nothing else happens.
     pub next: Option<Timestamp>,
+    /// The patch brings at most new figures, so no taint waits for it.
+    pub routine: bool,
 }
 
 impl Publisher {
@@ -81,7 +83,7 @@ impl Publisher {
             .collect();
         ledger.conditions.retain(|type_, _| !removed.contains(type_));
 
-        let (mut written, mut due) = (Vec::new(), Vec::new());
+        let (mut written, mut due, mut has_news) = (Vec::new(), Vec::new(), !removed.is_empty());
         for (type_, findings) in by_type {
             let (Some(type_), Some(verdict)) = (type_, combine(&findings)) else { continue };
             let shown = node.condition(type_);
@@ -89,7 +91,9 @@ impl Publisher {
                 due.push(until);
                 continue;
             }
-            due.push(self.due(shown, &verdict, now));
+            let refresh = self.refresh_due(shown, &verdict, now);
+            has_news |= refresh.is_none();
+            due.extend(refresh);
             ledger.conditions.insert(type_.into(), self.authorship(&findings));
             written.push(Condition {
                 type_: type_.into(),
@@ -104,10 +108,11 @@ impl Publisher {
 
         // One patch refreshes every condition, so an idle agent writes once per heartbeat however many it has.
         let next = due.into_iter().min();
-        if stored.as_ref() != Some(&ledger) || !removed.is_empty() || next.is_some_and(|next| next <= now) {
-            Publication { patch: Some(status_patch(node, &ledger, &written, &removed)), next: None }
+        has_news |= stored.as_ref() != Some(&ledger);
+        if has_news || next.is_some_and(|next| next <= now) {
+            Publication { patch: Some(status_patch(node, &ledger, &written, &removed)), next: None, routine: !has_news }
         } else {
-            Publication { patch: None, next: next.filter(|next| *next != Timestamp::MAX) }
+            Publication { next: next.filter(|next| *next != Timestamp::MAX), ..Publication::default() }
         }
     }
 
@@ -138,19 +143,19 @@ impl Publisher {
         heartbeat.checked_add(self.heartbeat * 2).ok().filter(|until| *until > now)
     }
 
-    fn due(&self, shown: Option<&Condition>, verdict: &Verdict, now: Timestamp) -> Timestamp {
-        let current =
-            shown.filter(|shown| shown.status == verdict.status && shown.reason == self.mode.reason(verdict.status));
-        let interval = match current {
-            Some(shown) if shown.message == verdict.message => self.heartbeat,
-            Some(shown) if text::gist(&shown.message) == text::gist(&verdict.message) => {
-                FIGURES_INTERVAL.min(self.heartbeat)
-            }
-            _ => return now,
+    /// When a condition that shows this verdict is written again. `None` if it shows another.
+    fn refresh_due(&self, shown: Option<&Condition>, verdict: &Verdict, now: Timestamp) -> Option<Timestamp> {
+        let shown = shown.filter(|it| it.status == verdict.status && it.reason == self.mode.reason(verdict.status))?;
+        let interval = if shown.message == verdict.message {
+            self.heartbeat
+        } else if text::gist(&shown.message) == text::gist(&verdict.message) {
+            FIGURES_INTERVAL.min(self.heartbeat)
+        } else {
+            return None;
         };
         // A heartbeat in the future means that the host's clock was set back.
-        let heartbeat = current.and_then(|shown| shown.heartbeat).filter(|heartbeat| *heartbeat <= now);
-        heartbeat.and_then(|heartbeat| heartbeat.checked_add(interval).ok()).unwrap_or(now)
+        let heartbeat = shown.heartbeat.filter(|heartbeat| *heartbeat <= now);
+        Some(heartbeat.and_then(|heartbeat| heartbeat.checked_add(interval).ok()).unwrap_or(now))
     }
 }
 

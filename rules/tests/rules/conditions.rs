@@ -76,6 +76,16 @@ fn new_figures_wait_and_a_new_cause_does_not() {
 }
 
 #[test]
+fn only_a_write_that_no_taint_can_wait_for_is_routine() {
+    let low = found(False, "3.5% free");
+    let node = publish(&run(), &node(), std::slice::from_ref(&low), 0).unwrap();
+    let is_routine = |findings: &[Finding]| run().publish(&node, findings, at(300)).routine;
+    assert!(is_routine(std::slice::from_ref(&low)) && is_routine(&[found(False, "2% free")]));
+    assert!(!is_routine(&[found(True, "3.5% free")]) && !is_routine(&[found(False, "not mounted")]));
+    assert!(!is_routine(&[]) && !is_routine(&[Finding { local: !low.local, ..low }]));
+}
+
+#[test]
 fn two_probes_on_one_type_must_both_pass() {
     let both = |a, b| publish(&run(), &node(), &[a, b], 0);
     assert_eq!(shown(&both(found(True, "a"), found(True, "b")).unwrap()), (True, "a; b"));
