@@ -36,8 +36,8 @@ impl Conditions {
             publisher,
             backoff: Backoff::default(),
             last: None,
-            // Short enough for four tries before the default silence timeout.
-            heartbeat_backoff: Backoff::new(heartbeat / 10, heartbeat / 5),
+            // By default, two retries come before the leader starts to count the node as silent.
+            heartbeat_backoff: Backoff::new(heartbeat / 60, heartbeat / 10),
             next_heartbeat_try: Instant::now(),
         }
     }
@@ -74,10 +74,12 @@ impl Conditions {
             None => {
                 self.backoff.reset();
                 self.heartbeat_backoff.reset();
+                self.next_heartbeat_try = Instant::now();
                 REWRITE_INTERVAL
             }
             Some(Error::Transient(error)) if publication.routine => {
                 tracing::warn!(error, "cannot refresh the Node's conditions; retrying later");
+                self.last = None;
                 self.next_heartbeat_try = Instant::now() + self.heartbeat_backoff.delay();
                 return Some(self.next_heartbeat_try);
             }

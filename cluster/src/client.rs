@@ -127,7 +127,7 @@ impl Cluster {
         let clock = Clock::default();
         Ok(Self {
             url: config.cluster_url.clone(),
-            client: transport::client(config, connections, clock.clone())
+            client: transport::client(config, connections, options.api_timeout, clock.clone())
                 .map_err(|error| ConnectError::Credentials(describe(&*error)))?,
             clock,
             namespace: options.namespace.clone(),

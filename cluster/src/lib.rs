@@ -11,6 +11,7 @@ pub mod files;
 pub mod gate;
 pub mod serve;
 pub mod stored;
+mod stuck;
 mod transport;
 pub mod watch;
 

@@ -18,12 +18,10 @@ use tokio::time::{Instant, sleep_until};
 use tower::{BoxError, ServiceBuilder};
 
 use crate::Clock;
+use crate::stuck::Stuck;
 
 /// A peer that is gone is noticed after this much quiet, and three probes that are a third of it apart.
 const KEEPALIVE: Duration = Duration::from_secs(15);
-/// HTTP/2 asks for a sign of life after this much quiet, and waits half as long for it. TCP's keepalives do not see past
-/// a proxy, and stop while a request is unacknowledged.
-const PING: Duration = Duration::from_secs(30);
 /// The most that API Priority and Fairness asks for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(32);
 
@@ -31,13 +29,15 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(32);
 pub enum Connections {
     /// HTTP/1.1: one for each watch and for each call under way.
     Separate,
-    /// HTTP/2, where the server offers it.
+    /// HTTP/2, where the server offers it and the kubeconfig names no proxy.
     Shared,
 }
 
-pub fn client(config: Config, connections: Connections, clock: Clock) -> Result<Client, BoxError> {
+/// `timeout` is how long one call may take.
+pub fn client(config: Config, connections: Connections, timeout: Duration, clock: Clock) -> Result<Client, BoxError> {
     let namespace = config.default_namespace.clone();
-    let plain = if config.proxy_url.is_some() { Client::try_from(config)? } else { direct(config, connections)? };
+    let plain =
+        if config.proxy_url.is_some() { Client::try_from(config)? } else { direct(config, connections, timeout)? };
     let heed = Heed { plain, clock, resume: Arc::new(watch::Sender::new(Instant::now())) };
     Ok(Client::new(tower::service_fn(move |request| heed.clone().send(request)), namespace))
 }
@@ -76,7 +76,7 @@ impl Heed {
     }
 }
 
-fn direct(config: Config, connections: Connections) -> Result<Client, BoxError> {
+fn direct(config: Config, connections: Connections, timeout: Duration) -> Result<Client, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -94,8 +94,11 @@ fn direct(config: Config, connections: Connections) -> Result<Client, BoxError> 
         Connections::Separate => tls.enable_http1().wrap_connector(tcp),
         Connections::Shared => {
             // The pool takes a connection that carries only watches for an idle one.
-            http.pool_idle_timeout(None).http2_keep_alive_interval(PING).http2_keep_alive_timeout(PING / 2);
-            http.http2_keep_alive_while_idle(true);
+            http.pool_idle_timeout(None);
+            // TCP's keepalives do not see past a proxy, and stop while a request is unacknowledged.
+            http.http2_keep_alive_interval(timeout * 2)
+                .http2_keep_alive_timeout(timeout)
+                .http2_keep_alive_while_idle(true);
             tls.enable_all_versions().wrap_connector(tcp)
         }
     };
@@ -105,10 +108,14 @@ fn direct(config: Config, connections: Connections) -> Result<Client, BoxError> 
     connector.set_read_timeout(config.read_timeout);
     connector.set_reset_reader_on_write(config.reset_reader_on_write);
 
+    let on_request = Stuck::after(timeout * 4);
+    let on_answer = on_request.clone();
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
+        .map_request(move |request| on_request.sending(request))
+        .map_response(move |answer| on_answer.answered(answer))
         .map_err(BoxError::from)
         .service(http.build(connector));
     Ok(Client::new(service, config.default_namespace))

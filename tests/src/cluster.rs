@@ -108,7 +108,11 @@ impl Cluster {
     }
 
     pub fn proxy(&self) -> Proxy {
-        Proxy::start(&self.control_plane.url, &self.authority)
+        Proxy::start(&self.control_plane.url, &self.authority, &["h2", "http/1.1"])
+    }
+
+    pub fn proxy_without_http2(&self) -> Proxy {
+        Proxy::start(&self.control_plane.url, &self.authority, &[])
     }
 
     /// Applies a YAML file of the checkout, or a folder of them, and waits until any CRDs are served.

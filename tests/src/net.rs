@@ -6,9 +6,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
@@ -35,7 +35,7 @@ impl Port {
     }
 }
 
-/// An HTTP/1.1 server on loopback. Dropping it closes its connections.
+/// An HTTP server on loopback: HTTP/1.1, unless TLS agrees on HTTP/2. Dropping it closes its connections.
 pub struct Server {
     url: String,
     task: JoinHandle<()>,
@@ -63,9 +63,13 @@ impl Server {
                 while connections.try_join_next().is_some() {}
                 let (tls, service, http) = (tls.clone(), service.clone(), http1::Builder::new());
                 connections.spawn(async move {
-                    match tls {
-                        Some(tls) => http.serve_connection(TokioIo::new(tls.accept(stream).await.ok()?), service).await,
-                        None => http.serve_connection(TokioIo::new(stream), service).await,
+                    let Some(tls) = tls else { return http.serve_connection(TokioIo::new(stream), service).await.ok() };
+                    let stream = TokioIo::new(tls.accept(stream).await.ok()?);
+                    match stream.inner().get_ref().1.alpn_protocol() {
+                        Some(b"h2") => {
+                            http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await
+                        }
+                        _ => http.serve_connection(stream, service).await,
                     }
                     .ok()
                 });

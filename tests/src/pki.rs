@@ -34,13 +34,15 @@ impl Authority {
 
     /// TLS for a server on loopback that the cluster's clients trust.
     #[allow(deprecated, reason = "ring is the one provider of the workspace")]
-    pub fn acceptor(&self) -> TlsAcceptor {
+    pub fn acceptor(&self, protocols: &[&str]) -> TlsAcceptor {
         let (certificate, key) = self.sign("server", "servers", None);
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let config = ServerConfig::builder_with_provider(ring::default_provider().into())
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_no_client_auth().with_single_cert(vec![certificate.into()], key));
-        Arc::new(config.expect("configure TLS")).into()
+        let mut config = config.expect("configure TLS");
+        config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().into()).collect();
+        Arc::new(config).into()
     }
 
     fn sign(&self, user: &str, group: &str, expiry: Option<SystemTime>) -> (Certificate, KeyPair) {

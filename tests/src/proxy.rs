@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use http::request::Parts;
-use http::{Request, Response, header};
+use http::{Request, Response, Version, header};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::Incoming;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimePrinter;
@@ -46,10 +46,10 @@ struct Settings {
 }
 
 impl Proxy {
-    pub(crate) fn start(url: &str, authority: &Authority) -> Self {
+    pub(crate) fn start(url: &str, authority: &Authority, protocols: &[&str]) -> Self {
         let (upstream, settings) = (Api::new(url, authority, None).client(), Arc::<Mutex<Settings>>::default());
         let shared = settings.clone();
-        let server = Server::start(Some(authority.acceptor()), move |request| {
+        let server = Server::start(Some(authority.acceptor(protocols)), move |request| {
             let (head, body) = request.into_parts();
             let fault = shared.lock().unwrap().interceptor.as_mut().and_then(|choose| choose(&head));
             let (upstream, settings) = (upstream.clone(), shared.clone());
@@ -101,7 +101,8 @@ impl Proxy {
     }
 }
 
-async fn forward(upstream: Client, head: Parts, body: Incoming, delay: Duration) -> Option<Response<Body>> {
+async fn forward(upstream: Client, mut head: Parts, body: Incoming, delay: Duration) -> Option<Response<Body>> {
+    head.version = Version::HTTP_11;
     let body = body.collect().await.ok()?.to_bytes();
     let send = async move {
         tokio::time::sleep(delay).await;

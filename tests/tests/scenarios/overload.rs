@@ -57,52 +57,56 @@ fn the_leader_has_queues_of_its_own_pauses_when_asked_and_outlasts_slow_renewals
 }
 
 #[test]
-fn an_agent_is_slow_to_retry_what_no_taint_waits_for() {
-    let cluster = Cluster::start();
-    let (proxy, to_leader) = (cluster.proxy(), Relay::to(&Port::reserve().address().to_string()));
+fn an_agent_is_slow_to_retry_a_heartbeat_or_a_report_and_a_new_verdict_does_not_wait() {
+    let (cluster, closed) = (Cluster::start(), Port::reserve());
+    let (proxy, to_leader) = (cluster.proxy_without_http2(), Relay::to(&closed.address().to_string()));
     let _aggregator = cluster.aggregator().flag("--advertise-address", to_leader.address()).start();
     cluster.apply(probe("net", NET).check(json!({"cni": {}})));
     let (host, node, started) = (Host::default(), cluster.apply(node("a")), Instant::now());
-    let _agent = cluster.agent(&node, &host).flag("--api-server", proxy.url()).flag("--heartbeat", "10s").start();
-    let before = node.wait("has a verdict", |node| node.is(NET, "False"));
+    let _agent = cluster.agent(&node, &host).flag("--api-server", proxy.url()).flag("--heartbeat", "10h").start();
+    let mut condition = node.wait("has a verdict", |node| node.is(NET, "False")).condition(NET).clone();
 
     let (patches, received) = mpsc::channel();
-    let mut faults = [Fault::Status(500); 2].into_iter();
+    let mut faults = [Fault::Status(500)].into_iter();
     proxy.intercept(move |request| {
-        request.uri.path().ends_with("/nodes/a/status").then(|| patches.send(Instant::now()))?.ok()?;
+        request.uri.path().ends_with("/nodes/a/status").then(|| patches.send(()))?.ok()?;
         faults.next()
     });
-    node.wait("is refreshed", |node| node.condition(NET) != before.condition(NET));
-    let times = Vec::from_iter(received.try_iter());
-    assert!(times[1] - times[0] >= Duration::from_secs(1) && times[2] - times[1] >= Duration::from_secs(2));
+    condition["lastHeartbeatTime"] = "2020-01-01T00:00:00Z".into();
+    let aged = json!({"status": {"conditions": [condition]}}).to_string();
+    cluster.kubectl(&["patch", "node", "a", "--subresource=status", "--patch", &aged]);
+    eventually("the heartbeat has failed", || received.try_recv().is_ok());
 
-    // Pauses of 1, 2, 4 and more seconds.
-    let tries = to_leader.accepted() as u32;
-    assert!((2..=started.elapsed().as_secs().ilog2() + 2).contains(&tries), "{tries} tries of the report port");
+    let tries = to_leader.accepted() + 2;
+    eventually("it has tried the report port twice more", || to_leader.accepted() >= tries);
+    assert!(started.elapsed().as_secs() >= (1 << (tries - 1)) - 1, "its pauses were not 1, 2, 4 s and so on");
+    assert!(received.try_recv().is_err(), "it has sent the heartbeat again already");
+
+    host.install_cni();
+    node.wait("passes", |node| node.is(NET, "True"));
 }
 
-/// Takes a minute, since only a ping that goes unanswered shows that the connection is lost.
 #[test]
-fn an_agent_writes_over_the_connection_of_its_watches_and_replaces_one_that_falls_silent() {
-    let mut cluster = Cluster::start();
-    let relay = Relay::to(cluster.url());
+fn an_agent_keeps_to_one_connection_until_that_falls_silent_or_serves_no_call() {
+    let cluster = Cluster::start();
+    let proxy = cluster.proxy();
+    let relay = Relay::to(proxy.url());
     let _aggregator = cluster.aggregator().start();
     let (host, node) = (Host::default(), cluster.apply(node("a")));
-    let _agent = cluster.agent(&node, &host).flag("--api-server", relay.address()).start();
-    let runs_a_new_probe = |cluster: &Cluster, name: &str| {
-        let condition = format!("example.com/{name}");
-        cluster.apply(probe(name, &condition).check(json!({"cni": {}})));
-        node.wait("has its verdict", |node| node.is(&condition, "False"));
-    };
+    let _agent = cluster.agent(&node, &host).flag("--api-server", relay.address()).flag("--api-timeout", "4s").start();
+    cluster.apply(probe("net", NET).check(json!({"cni": {}})));
+    node.wait("has a verdict", |node| node.is(NET, "False"));
 
-    runs_a_new_probe(&cluster, "first");
-    // The first two lists start together, before either knows that the server offers HTTP/2.
-    assert!(relay.accepted() <= 2, "{} connections", relay.accepted());
-
-    relay.forget_connections();
-    runs_a_new_probe(&cluster, "second");
-
-    cluster.restart_api_server();
+    let (connections, (hung, received)) = (relay.accepted(), mpsc::channel());
+    proxy.intercept(move |_| hung.send(()).ok().map(|()| Fault::Hang));
     host.install_cni();
-    node.wait("passes", |node| node.is("example.com/second", "True"));
+    eventually("it tries another connection", || relay.accepted() > connections);
+    assert!(received.try_iter().count() >= 3, "a retry did not stay on the connection");
+    proxy.intercept(|_| None);
+    node.wait("passes", |node| node.is(NET, "True"));
+
+    // It has no call to make, so only a ping can tell.
+    relay.forget_connections();
+    cluster.apply(probe("next", "example.com/Next").check(json!({"cni": {}})));
+    node.wait("runs the new probe", |node| node.is("example.com/Next", "True"));
 }
