@@ -7,12 +7,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use kube::ResourceExt;
 use nodegate_cluster::daemon::{self, Fatal};
-use nodegate_rules::Verdict;
 use nodegate_rules::probe::{Check, NodeReadinessProbe, ProbeSpec};
+use nodegate_rules::{Status, Verdict};
 use tokio::sync::mpsc;
 
 use self::report::Report;
@@ -65,13 +64,15 @@ async fn settle(probes: &[NodeReadinessProbe], context: &Context, wait: bool, re
 }
 
 async fn confirm(probes: &[NodeReadinessProbe], context: &Context, report: &mut Report) -> bool {
-    let runs =
-        checks(probes).filter(|(index, _)| report.is_required(*index)).map(|(index, (spec, check))| async move {
-            crate::checks::run(check, spec.timeout(), context).await.err().map(|failure| (index, failure))
-        });
-    let failures = join_all(runs).await;
-    for (index, failure) in failures.into_iter().flatten() {
-        report.record(index, failure).iter().for_each(|news| tell(news));
+    // The wait may end at any moment of this run.
+    report.doubt();
+    let mut runs: FuturesUnordered<_> = checks(probes)
+        .filter(|(index, _)| report.is_required(*index))
+        .map(|(index, (spec, check))| async move { (index, run_once(spec, check, context).await) })
+        .collect();
+    while let Some((index, verdict)) = runs.next().await {
+        let fails = verdict.status != Status::True;
+        report.record(index, verdict).filter(|_| fails).iter().for_each(|news| tell(news));
     }
     report.is_ready()
 }
@@ -110,17 +111,18 @@ async fn follow(probes: &[NodeReadinessProbe], context: &Context, wait: bool, re
 }
 
 async fn run(spec: &ProbeSpec, check: &Check, context: &Context, repeat: bool, publish: impl Fn(Verdict) + Send) {
-    let run_once = || async {
-        let outcome = crate::checks::run(check, spec.timeout(), context).await;
-        outcome.err().unwrap_or_else(report::passing)
-    };
+    let once = || run_once(spec, check, context);
     if !repeat {
-        return publish(run_once().await);
+        return publish(once().await);
     }
     // These two protect a node that is in service. Here they would call a broken host ready.
     let checks = vec![check.clone()];
     let alone = ProbeSpec { checks, failure_threshold: 1, until_success: false, ..spec.clone() };
-    prober::repeat(&alone, false, context, run_once, publish).await;
+    prober::repeat(&alone, false, context, once, publish).await;
+}
+
+async fn run_once(spec: &ProbeSpec, check: &Check, context: &Context) -> Verdict {
+    crate::checks::run(check, spec.timeout(), context).await.err().unwrap_or_else(report::passing)
 }
 
 /// The result does not depend on anyone reading this.

@@ -62,6 +62,13 @@ impl Report {
         })
     }
 
+    /// Each required check must pass again before it counts.
+    pub fn doubt(&mut self) {
+        for row in self.rows.iter_mut().filter(|row| row.required) {
+            row.verdict = Verdict { status: Status::Unknown, message: "passed, but its last run has not ended".into() };
+        }
+    }
+
     pub fn is_required(&self, index: usize) -> bool {
         self.rows[index].required
     }

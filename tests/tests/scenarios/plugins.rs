@@ -35,3 +35,12 @@ fn a_process_that_left_its_plugins_group_leaves_no_zombie() {
         [ ! -e /proc/$(cat pid) ]";
     assert!(sandbox.run(check(&sandbox, &host, script).arg("--wait=15s")).success().contains("1 of 1 checks pass"));
 }
+
+#[test]
+fn a_wait_that_ends_during_the_last_run_does_not_rely_on_an_old_pass() {
+    let (sandbox, host) = (Sandbox::default(), Host::default());
+    let script = "[ -e passed ] || exec touch passed; touch hung; sleep 100";
+    let mut process = sandbox.spawn("check", check(&sandbox, &host, script).arg("--wait=1h"));
+    eventually("its second run hangs", || host.root().join("hung").exists());
+    assert_eq!(process.stop().code(), Some(1), "{}", process.log());
+}
