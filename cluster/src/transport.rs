@@ -108,7 +108,9 @@ fn direct(config: Config, connections: Connections, timeout: Duration) -> Result
     connector.set_read_timeout(config.read_timeout);
     connector.set_reset_reader_on_write(config.reset_reader_on_write);
 
-    let on_request = Stuck::after(timeout * 4);
+    // By default, as long as the API server gives a request.
+    let patience = timeout * 4;
+    let on_request = Stuck::after(patience);
     let on_answer = on_request.clone();
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
@@ -116,7 +118,8 @@ fn direct(config: Config, connections: Connections, timeout: Duration) -> Result
         .layer(config.extra_headers_layer()?)
         .map_request(move |request| on_request.sending(request))
         .map_response(move |answer| on_answer.answered(answer))
-        .map_err(BoxError::from)
+        // Until the headers come. No other limit ends a watch that never starts, on a connection that answers pings.
+        .timeout(patience)
         .service(http.build(connector));
     Ok(Client::new(service, config.default_namespace))
 }

@@ -110,3 +110,13 @@ fn an_agent_keeps_to_one_connection_until_that_falls_silent_or_serves_no_call() 
     cluster.apply(probe("next", "example.com/Next").check(json!({"cni": {}})));
     node.wait("runs the new probe", |node| node.is("example.com/Next", "True"));
 }
+
+#[test]
+fn an_agent_gives_up_a_watch_that_is_never_answered() {
+    let cluster = Cluster::start();
+    let (proxy, _aggregator) = (cluster.proxy(), cluster.aggregator().start());
+    proxy.intercept(|request| request.uri.query()?.contains("watch=true").then_some(Fault::Hang));
+    let (host, node) = (Host::default(), cluster.apply(node("a")));
+    let agent = cluster.agent(&node, &host).flag("--api-server", proxy.url()).flag("--api-timeout", "2s").start();
+    eventually("it knows that its view is stale", || agent.log().contains("request timed out"));
+}
