@@ -36,7 +36,7 @@ impl Conditions {
             publisher,
             backoff: Backoff::default(),
             last: None,
-            // By default, two retries come before the leader starts to count the node as silent.
+            // By default, a retry comes before the leader starts to count the node as silent.
             heartbeat_backoff: Backoff::new(heartbeat / 60, heartbeat / 10),
             next_heartbeat_try: Instant::now(),
         }
@@ -57,7 +57,10 @@ impl Conditions {
     ) -> Option<Instant> {
         let publication = self.publisher.publish(node, &findings, cluster.clock.now());
         let Some(patch) = publication.patch else {
+            // Also a write that timed out may have landed.
             self.last.take_if(|last| last.error.is_some());
+            self.heartbeat_backoff.reset();
+            self.next_heartbeat_try = Instant::now();
             return publication.next.map(|next| cluster.clock.instant(next));
         };
         if publication.routine && Instant::now() < self.next_heartbeat_try {
@@ -73,8 +76,6 @@ impl Conditions {
         let pause = match &error {
             None => {
                 self.backoff.reset();
-                self.heartbeat_backoff.reset();
-                self.next_heartbeat_try = Instant::now();
                 REWRITE_INTERVAL
             }
             Some(Error::Transient(error)) if publication.routine => {
