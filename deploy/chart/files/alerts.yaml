@@ -26,9 +26,10 @@ groups:
             Agents still gate their nodes. Nodes with no agent and status wait, and nodegate's other alerts are blind.
             Read the leader's log, and run `kubectl nodegate doctor`.
 
-      # A new leader needs half of --silence-timeout to find a silence again, so these two look back further.
+      # A new leader needs half of --silence-timeout to find a silence again, so these two look back further. That
+      # would stretch one late round of heartbeats past any `for`, so a silence counts only once it has lasted 3m.
       - alert: NodegateMassSilence
-        expr: max(max_over_time(nodegate_mass_silence[10m])) == 1
+        expr: max(max_over_time(min_over_time(nodegate_mass_silence[3m])[10m:1m])) == 1
         labels: {severity: critical}
         annotations:
           summary: Many nodegate agents have stopped refreshing their conditions.
@@ -38,7 +39,7 @@ groups:
 
       - alert: NodegateAgentsSilent
         expr: >-
-          max(max_over_time(nodegate_silent_nodes[10m])) > 0
+          max(max_over_time(min_over_time(nodegate_silent_nodes[3m])[10m:1m])) > 0
           unless max(max_over_time(nodegate_mass_silence[10m])) == 1
         for: 15m
         labels: {severity: warning}

@@ -30,6 +30,18 @@ tests:
       - {eval_time: 28m, expr: *firing, exp_samples: [{labels: '{alertname="NodegateMassSilence"}', value: 1}]}
       - {eval_time: 42m, expr: *firing, exp_samples: []}
 
+  - name: agents that are all briefly late, twice
+    interval: 1m
+    input_series:
+      - *a
+      - *b
+      - *nodes
+      - {series: 'nodegate_mass_silence{instance="b"}', values: _x11 0x5 1x1 0x30}
+      - {series: 'nodegate_silent_nodes{instance="b"}', values: _x11 0x5 40x1 0x10 1x1 0x5 1x1 0x20}
+    promql_expr_test:
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+      - {eval_time: 46m, expr: *firing, exp_samples: []}
+
   - name: a leader that cannot list, and later loses its watch
     interval: 1m
     input_series:
