@@ -9,6 +9,7 @@ mod error;
 mod events;
 pub mod files;
 pub mod gate;
+mod outage;
 pub mod serve;
 pub mod stored;
 mod stuck;

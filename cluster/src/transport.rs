@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep_until};
 use tower::{BoxError, ServiceBuilder};
 
 use crate::Clock;
+use crate::outage::Outage;
 use crate::stuck::Stuck;
 
 /// A peer that is gone is noticed after this much quiet, and three probes that are a third of it apart.
@@ -38,7 +39,7 @@ pub fn client(config: Config, connections: Connections, timeout: Duration, clock
     let namespace = config.default_namespace.clone();
     let plain =
         if config.proxy_url.is_some() { Client::try_from(config)? } else { direct(config, connections, timeout)? };
-    let heed = Heed { plain, clock, resume: Arc::new(watch::Sender::new(Instant::now())) };
+    let heed = Heed { plain, clock, outage: Outage::default(), resume: Arc::new(watch::Sender::new(Instant::now())) };
     Ok(Client::new(tower::service_fn(move |request| heed.clone().send(request)), namespace))
 }
 
@@ -47,6 +48,7 @@ pub fn client(config: Config, connections: Connections, timeout: Duration, clock
 struct Heed {
     plain: Client,
     clock: Clock,
+    outage: Outage,
     /// When an overloaded API server wants to hear from this client again. A fleet that came back sooner would keep it so.
     resume: Arc<watch::Sender<Instant>>,
 }
@@ -59,7 +61,7 @@ impl Heed {
             sleep_until(resume).await;
         }
         let sent = Instant::now();
-        let answer = self.plain.send(request).await?;
+        let answer = self.outage.review(self.plain.send(request).await)?;
         let header = |name| answer.headers().get(name)?.to_str().ok();
         if let Some(seconds) = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok())
             && answer.status() == StatusCode::TOO_MANY_REQUESTS

@@ -66,6 +66,37 @@ fn agent_retries_conditions_and_taints_after_conflicts_errors_and_timeouts() {
     });
 }
 
+/// An API server that is starting forbids every call until it has read its roles.
+#[test]
+fn denial_right_after_an_outage_is_no_refusal() {
+    let cluster = Cluster::start();
+    let mut aggregator = cluster.aggregator().start();
+    cluster.enforce(rule("net").requiring(NET));
+    aggregator.stop();
+    let (proxy, host, node) = (cluster.proxy(), Host::default(), cluster.apply(node("a")));
+    let relay = Relay::to(proxy.url());
+    let is_write = |path: &str, method| method == "PATCH" && path.starts_with("/api/v1/nodes/");
+    proxy.intercept(move |it| is_write(it.uri.path(), it.method.clone()).then_some(Fault::Status(500)));
+    let agent = cluster.agent(&node, &host).flag("--api-server", relay.address()).start();
+    eventually("a write is pending", || !agent.logged("cannot update the Node; retrying").is_empty());
+
+    relay.set(Link::Cut);
+    eventually("it has tried to connect", || agent.log().contains("client error (Connect)"));
+    let mut is_starting = true;
+    proxy.intercept(move |it| {
+        let fault = is_starting.then_some(Fault::Status(403));
+        is_starting &= !is_write(it.uri.path(), it.method.clone());
+        fault
+    });
+    relay.set(Link::Up);
+    eventually("the taint is added", || !cluster.events("a", "TaintAdded").is_empty());
+    assert_eq!(cluster.events("a", "AddTaintError").len(), 0);
+
+    proxy.intercept(move |it| is_write(it.uri.path(), it.method.clone()).then_some(Fault::Status(403)));
+    node.set_condition(NET, "True");
+    eventually("a later denial is reported", || !cluster.events("a", "RemoveTaintError").is_empty());
+}
+
 /// Takes a minute, since after the recovery nothing tells either writer to try again.
 #[test]
 fn refusal_is_reported_without_a_hot_loop_and_clears_after_recovery() {
