@@ -2,7 +2,8 @@
 //!
 //! A write is guarded by the Node's resourceVersion, so it was decided from exactly the version before it. The bundle
 //! is less certain, as a writer may lag. Nor is its time, as a writer may be frozen. A write is sound if
-//! one bundle that its writer may still hold calls for it, at some second shortly before it was seen.
+//! one bundle that its writer may still hold calls for it, at some second shortly before it was seen. After a refusal, it
+//! may also be a step on the way there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -13,19 +14,12 @@ use serde_json::Value;
 use super::journal::{Version, name, revision};
 use super::model::{self, Fact, Moment};
 use super::world::{AGENT_HAS_READ, AGING, PROBED, STAMP};
+use super::writers::{Write, Writer, writes};
 use super::{Kind, Tally, Violation, WRITES};
-use crate::{AGENT, Call, State, username};
+use crate::{Call, State};
 
 /// In seconds, from a decision until the journal has its write: faults can pile up, and the API server restart.
 const LONGEST_STALL: i64 = 60;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Writer {
-    Agent,
-    Aggregator,
-    /// The API server was killed before it logged the write.
-    Unlogged,
-}
 
 struct Bundle<'a> {
     map: &'a State,
@@ -45,7 +39,7 @@ struct Track<'a> {
 }
 
 pub fn check(versions: &[Version], calls: &[Call], tally: &mut Tally) -> Vec<Violation> {
-    let (writers, mut found) = (writers(calls), Vec::new());
+    let (writes, mut found) = (writes(calls), Vec::new());
     let (mut rules, mut bundles) = (Vec::new(), Vec::<Bundle>::new());
     let (mut tracks, mut stamps) = (BTreeMap::<&str, Track>::new(), BTreeSet::new());
     for Version { object, deleted, seen: written } in versions {
@@ -65,16 +59,16 @@ pub fn check(versions: &[Version], calls: &[Call], tally: &mut Tally) -> Vec<Vio
                     let read = bundles.iter().position(|it| object.annotation(AGENT_HAS_READ) == Some(&it.checksum));
                     track.agent_floor = track.agent_floor.max(read.unwrap_or(0));
                 } else {
-                    let writer = writers.get(&revision(object)).copied().unwrap_or(Writer::Unlogged);
+                    let write = writes.get(&revision(object)).copied().unwrap_or(Write::UNLOGGED);
                     if foreign(track.node) != foreign(object) {
-                        let what = format!("{writer:?} changed another's taint, label or condition");
+                        let what = format!("{write} changed another's taint, label or condition");
                         found.push(Kind::ForeignLost.shown_by(what, [track.node, object]));
                     }
                     if model::facts(track.node) != model::facts(object) {
-                        tally.count(WRITES, &format!("{writer:?}"));
+                        tally.count(WRITES, &write.to_string());
                         found.extend(track.judge(
                             object,
-                            writer,
+                            write,
                             written.as_second() - LONGEST_STALL..=written.as_second(),
                             &bundles,
                         ));
@@ -94,7 +88,7 @@ impl Track<'_> {
     fn judge(
         &mut self,
         after: &State,
-        writer: Writer,
+        Write { writer, follows_refusal }: Write,
         span: RangeInclusive<i64>,
         bundles: &[Bundle],
     ) -> Option<Violation> {
@@ -120,7 +114,10 @@ impl Track<'_> {
                 })
                 .fold(self.agent_floor, usize::max),
         };
-        let cause = (floor..bundles.len()).find(|index| wanted(*index).any(|it| it == new));
+        let cause = (floor..bundles.len()).find(|index| {
+            let is_step = |wanted| model::is_step(&bundles[*index].rules, before, &new, wanted);
+            wanted(*index).any(|it| it == new || (follows_refusal && is_step(it)))
+        });
 
         for fact in &changed {
             self.undone.remove(fact);
@@ -173,15 +170,6 @@ impl<'a> Bundle<'a> {
         rules.dedup_by_key(|rule| rule.uid().to_owned());
         Self { map, checksum: content.text("/revision").into(), rules }
     }
-}
-
-/// By the revision that a write made.
-fn writers(calls: &[Call]) -> BTreeMap<u64, Writer> {
-    let writes = calls.iter().filter(|call| call.resource.starts_with("nodes") && call.is_write() && call.succeeded());
-    let writes =
-        writes.filter(|call| revision(&call.entry["requestObject"]) != revision(&call.entry["responseObject"]));
-    let writer = |call: &Call| if call.user == username(AGENT) { Writer::Agent } else { Writer::Aggregator };
-    writes.map(|call| (revision(&call.entry["responseObject"]), writer(call))).collect()
 }
 
 /// All on a Node that belongs to others.

@@ -13,6 +13,7 @@ mod model;
 mod rest;
 mod status;
 mod world;
+mod writers;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -67,6 +68,7 @@ pub fn run(seed: u64, duration: Duration) -> Tally {
             sleep(next.saturating_duration_since(Instant::now()));
         }
         daemons.heal(&mut cluster);
+        world.end_refusals(&cluster);
         tally.merge(&check(seed, &cluster, &journal, &world, &mut daemons, &tally));
     }
     world.delete_rules_and_probe(&cluster);

@@ -60,6 +60,22 @@ pub fn wanted(rules: &[&State], node: &State, moment: Moment) -> BTreeSet<Fact> 
     wanted
 }
 
+/// Whether `new` is one change on the way to `wanted`. While a taint is missing, it may not complete a bootstrap, or
+/// release the node from a rule that is still enforced.
+pub fn is_step(rules: &[&State], node: &State, new: &BTreeSet<Fact>, wanted: BTreeSet<Fact>) -> bool {
+    let [fact] = &Vec::from_iter(&facts(node) ^ new)[..] else { return false };
+    let is_enforced =
+        |rule: &State| !is_deleting(rule) && rule["spec"]["dryRun"] != true && rule["spec"]["suspend"] != true;
+    let opens = match fact {
+        Fact::Mark(_) => new.contains(fact),
+        Fact::Taint(key) => {
+            !new.contains(fact) && rules.iter().any(|rule| is_enforced(rule) && holds(rule, node).contains(key))
+        }
+    };
+    let lacks_taint = wanted.difference(new).any(|fact| matches!(fact, Fact::Taint(_)));
+    new.contains(fact) == wanted.contains(fact) && !(opens && lacks_taint)
+}
+
 fn stored(node: &State, key: &str) -> State {
     State::new(node.annotation(key).and_then(|text| text.parse().ok()).unwrap_or_default())
 }

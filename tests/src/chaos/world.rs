@@ -11,7 +11,7 @@ use super::journal::{NODES, RULES, list};
 use super::model::OVERRIDE;
 use super::{CHANGES, Tally};
 use crate::object::condition;
-use crate::{Cluster, Host, State, node, probe, retry, rule};
+use crate::{Cluster, Host, Refusal, State, node, probe, retry, rule};
 
 /// Each of our writes to a Node puts a new number here. Any other version is nodegate's work.
 pub const STAMP: &str = "example.com/stamp";
@@ -38,6 +38,8 @@ const FILE: &str = "/run/ready";
 /// More rules than taints, so that they share. The rule `boot` is never edited, as nodes register with its taint.
 const EDITED_RULES: [&str; 4] = ["one", "two", "three", "four"];
 const TAINTS: [&str; 3] = ["readiness.k8s.io/a", "readiness.k8s.io/b", "readiness.k8s.io/c"];
+/// While a Node has this label, a policy refuses to add the last of those taints to it.
+const REFUSING: &str = "refusing";
 const FOREIGN_TAINTS: [&str; 2] = ["example.com/foreign", "readiness.k8s.io/foreign"];
 
 pub struct World {
@@ -53,6 +55,7 @@ impl World {
     pub fn create(cluster: &Cluster, rng: Rng) -> Self {
         let hosts = WITH_AGENT.map(|name| (name, Host::default())).into();
         let mut this = Self { rng, hosts, visitors: VecDeque::new(), stamp: 0, has_probe: true };
+        Refusal::of_taint_on(cluster, TAINTS[2], json!({REFUSING: "yes"}));
         cluster.apply(probe("file", PROBED).check(json!({"file": {"path": FILE}})));
         let boot = rule("boot").requiring(REPORTED[0]).bootstrap_only();
         cluster.apply(boot.set("/spec/rearm", "OnReboot").set(SELECTOR, in_pools(&POOLS)));
@@ -115,8 +118,8 @@ impl World {
                 "foreign taint"
             }
             60..70 => {
-                let pool = self.pool(name);
-                self.edit(cluster, name, read, |_| json!({"metadata": {"labels": {"pool": pool}}}));
+                let labels = json!({"pool": self.pool(name), REFUSING: heads.then_some("yes")});
+                self.edit(cluster, name, read, |_| json!({"metadata": {"labels": labels}}));
                 "label"
             }
             70..80 => {
@@ -158,6 +161,13 @@ impl World {
             }
         };
         tally.count(CHANGES, kind);
+    }
+
+    pub fn end_refusals(&mut self, cluster: &Cluster) {
+        for node in list(cluster, &format!("{NODES}?labelSelector={REFUSING}")).list("/items") {
+            let name = node["metadata"]["name"].as_str().expect("a name");
+            self.edit(cluster, name, None, |_| json!({"metadata": {"labels": {REFUSING: null}}}));
+        }
     }
 
     /// Nothing of nodegate's may then stay on any Node.
