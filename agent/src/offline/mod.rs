@@ -2,15 +2,17 @@
 
 mod report;
 
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::{OptionFuture, join, join_all};
 use futures::stream::FuturesUnordered;
 use kube::ResourceExt;
 use nodegate_cluster::daemon::{self, Fatal};
-use nodegate_rules::probe::{Check, NodeReadinessProbe, ProbeSpec};
+use nodegate_rules::probe::{Check, ProbeSpec};
 use nodegate_rules::{Status, Verdict};
 use tokio::sync::mpsc;
 
@@ -22,6 +24,9 @@ use crate::{config, prober};
 /// So that a check that passes only every other time is not run without rest.
 const PAUSE: Duration = Duration::from_secs(1);
 
+/// A check, with the number of its row in the report.
+type Numbered<'a> = (usize, (&'a ProbeSpec, &'a Check));
+
 pub async fn main(args: CheckArgs) -> Result<ExitCode, Fatal> {
     let probes = config::load(&args.config)?;
     let context = args.host.context()?;
@@ -31,7 +36,14 @@ pub async fn main(args: CheckArgs) -> Result<ExitCode, Fatal> {
         tell(&format!("note: {} runs whatever its nodeSelector says: labels need a cluster", probe.name_any()));
     }
 
-    let mut report = Report::new(&probes, args.wait.is_some());
+    let report = RefCell::new(Report::new(&probes, args.wait.is_some()));
+    let checks = probes.iter().flat_map(|probe| probe.spec.checks.iter().map(move |check| (&probe.spec, check)));
+    let (awaited, once): (Vec<_>, Vec<_>) =
+        checks.enumerate().partition(|(index, _)| args.wait.is_some() && report.borrow().is_required(*index));
+    let work = join(
+        OptionFuture::from(args.wait.map(|_| settle(&awaited, &context, &report))),
+        run_each(&once, &context, |index, verdict| drop(report.borrow_mut().record(index, verdict))),
+    );
     let deadline = async {
         match args.wait {
             Some(wait) => tokio::time::sleep(wait).await,
@@ -39,11 +51,12 @@ pub async fn main(args: CheckArgs) -> Result<ExitCode, Fatal> {
         }
     };
     tokio::select! {
-        () = settle(&probes, &context, args.wait.is_some(), &mut report) => {}
+        _ = work => {}
         () = deadline => {}
         () = shutdown => {}
     }
 
+    let report = report.into_inner();
     let text = match args.output {
         Output::Text => report.text(),
         Output::Json => format!("{:#}\n", report.json()),
@@ -55,70 +68,58 @@ pub async fn main(args: CheckArgs) -> Result<ExitCode, Fatal> {
 }
 
 /// A polled check may have broken since it passed, so a wait ends only with one run in which all pass.
-async fn settle(probes: &[NodeReadinessProbe], context: &Context, wait: bool, report: &mut Report) {
-    follow(probes, context, wait, report).await;
-    while wait && !confirm(probes, context, report).await {
+async fn settle(checks: &[Numbered<'_>], context: &Context, report: &RefCell<Report>) {
+    loop {
+        follow(checks, context, report).await;
+        // The wait may end at any moment of this run.
+        report.borrow_mut().doubt();
+        run_each(checks, context, |index, verdict| {
+            let fails = verdict.status != Status::True;
+            report.borrow_mut().record(index, verdict).filter(|_| fails).iter().for_each(|news| tell(news));
+        })
+        .await;
+        if report.borrow().is_ready() {
+            return;
+        }
         tokio::time::sleep(PAUSE).await;
-        follow(probes, context, wait, report).await;
     }
 }
 
-async fn confirm(probes: &[NodeReadinessProbe], context: &Context, report: &mut Report) -> bool {
-    // The wait may end at any moment of this run.
-    report.doubt();
-    let mut runs: FuturesUnordered<_> = checks(probes)
-        .filter(|(index, _)| report.is_required(*index))
-        .map(|(index, (spec, check))| async move { (index, run_once(spec, check, context).await) })
-        .collect();
-    while let Some((index, verdict)) = runs.next().await {
-        let fails = verdict.status != Status::True;
-        report.record(index, verdict).filter(|_| fails).iter().for_each(|news| tell(news));
-    }
-    report.is_ready()
-}
-
-/// Each with the number of its row in the report.
-fn checks(probes: &[NodeReadinessProbe]) -> impl Iterator<Item = (usize, (&ProbeSpec, &Check))> {
-    probes.iter().flat_map(|probe| probe.spec.checks.iter().map(move |check| (&probe.spec, check))).enumerate()
-}
-
-/// Fills in the report until every check has answered and, if `wait`, the host is ready.
-async fn follow(probes: &[NodeReadinessProbe], context: &Context, wait: bool, report: &mut Report) {
+/// Repeats the checks until the host is ready.
+async fn follow(checks: &[Numbered<'_>], context: &Context, report: &RefCell<Report>) {
     // A check has one run at a time, and the loop below empties this between runs.
     let (sender, mut verdicts) = mpsc::unbounded_channel();
     // Each runs by itself, so that one that is stuck hides no other's result.
-    let mut running: FuturesUnordered<_> = checks(probes)
-        .map(|(index, (spec, check))| {
+    let mut running: FuturesUnordered<_> = (checks.iter())
+        .map(|&(index, (spec, check))| {
             let sender = sender.clone();
-            run(spec, check, context, wait && report.is_required(index), move |verdict| {
-                sender.send((index, verdict)).ok();
-            })
+            repeat(spec, check, context, move |verdict| drop(sender.send((index, verdict))))
         })
         .collect();
-    while !report.is_complete() || (wait && !report.is_ready()) {
+    while !report.borrow().is_ready() {
         tokio::select! {
             Some(()) = running.next() => {}
             Some(first) = verdicts.recv() => {
                 // A failure may be queued behind the pass that would end the wait.
                 for (index, verdict) in std::iter::successors(Some(first), |_| verdicts.try_recv().ok()) {
-                    if let Some(news) = report.record(index, verdict).filter(|_| wait) {
-                        tell(&news);
-                    }
+                    report.borrow_mut().record(index, verdict).iter().for_each(|news| tell(news));
                 }
             }
         }
     }
 }
 
-async fn run(spec: &ProbeSpec, check: &Check, context: &Context, repeat: bool, publish: impl Fn(Verdict) + Send) {
-    let once = || run_once(spec, check, context);
-    if !repeat {
-        return publish(once().await);
-    }
+async fn repeat(spec: &ProbeSpec, check: &Check, context: &Context, publish: impl Fn(Verdict) + Send) {
     // These two protect a node that is in service. Here they would call a broken host ready.
     let checks = vec![check.clone()];
     let alone = ProbeSpec { checks, failure_threshold: 1, until_success: false, ..spec.clone() };
-    prober::repeat(&alone, false, context, once, publish).await;
+    prober::repeat(&alone, false, context, || run_once(spec, check, context), publish).await;
+}
+
+/// Runs them side by side, once.
+async fn run_each(checks: &[Numbered<'_>], context: &Context, record: impl Fn(usize, Verdict)) {
+    let run = async |&(index, (spec, check)): &Numbered<'_>| record(index, run_once(spec, check, context).await);
+    join_all(checks.iter().map(run)).await;
 }
 
 async fn run_once(spec: &ProbeSpec, check: &Check, context: &Context) -> Verdict {

@@ -73,10 +73,6 @@ impl Report {
         self.rows[index].required
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.rows.iter().all(|row| row.answered)
-    }
-
     pub fn is_ready(&self) -> bool {
         self.required().all(Row::passes)
     }

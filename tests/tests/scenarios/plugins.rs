@@ -6,14 +6,22 @@ use std::process::Command;
 use nodegate_tests::*;
 
 /// The plugin is `sh` running `script` in the host root.
-fn check(sandbox: &Sandbox, host: &Host, script: &str) -> Command {
+fn plugin(name: &str, script: &str) -> Value {
     let exec = json!({"exec": {"plugin": "sh", "args": ["-c", format!("cd \"$HOST_ROOT\"; {script}")]}});
-    let probe: Value = probe("plugin", "example.com/Ready").check(exec).set("/spec/timeoutSeconds", 3).into();
+    probe(name, &format!("example.com/{name}")).check(exec).set("/spec/timeoutSeconds", 3).into()
+}
+
+fn check(sandbox: &Sandbox, host: &Host, script: &str) -> Command {
+    check_all(sandbox, host, &[plugin("plugin", script)])
+}
+
+fn check_all(sandbox: &Sandbox, host: &Host, probes: &[Value]) -> Command {
+    let documents: String = probes.iter().map(|probe| format!("---\n{probe}\n")).collect();
     let shell = fs::canonicalize("/bin/sh").unwrap();
     let mut command = sandbox.command(binary(AGENT));
     command.args(["check", "--node-name=a", "--host-root"]).arg(host.root());
     command.arg("--plugin-dir").arg(shell.parent().unwrap());
-    command.arg("--config").arg(sandbox.file("probe.json", probe.to_string()));
+    command.arg("--config").arg(sandbox.file("probes.yaml", documents));
     command
 }
 
@@ -43,4 +51,17 @@ fn a_wait_that_ends_during_the_last_run_does_not_rely_on_an_old_pass() {
     let mut process = sandbox.spawn("check", check(&sandbox, &host, script).arg("--wait=1h"));
     eventually("its second run hangs", || host.root().join("hung").exists());
     assert_eq!(process.stop().code(), Some(1), "{}", process.log());
+}
+
+#[test]
+fn a_dry_run_that_hangs_does_not_put_off_the_last_run() {
+    let (sandbox, host) = (Sandbox::default(), Host::default());
+    let mut dry = plugin("dry", "sleep 600");
+    (dry["spec"]["dryRun"], dry["spec"]["timeoutSeconds"]) = (json!(true), json!(600));
+    let mut once = plugin("once", "[ ! -e passed ] && touch passed");
+    once["spec"]["periodSeconds"] = json!(600);
+    let mut process = sandbox.spawn("check", check_all(&sandbox, &host, &[dry, once]).arg("--wait=1h"));
+    eventually("its second run has failed", || process.log().contains("waiting for once"));
+    assert_eq!(process.stop().code(), Some(1), "{}", process.log());
+    assert!(process.log().contains("(dry run): no answer yet"), "{}", process.log());
 }
