@@ -61,7 +61,7 @@ impl Heed {
             sleep_until(resume).await;
         }
         let sent = Instant::now();
-        let answer = self.outage.review(self.plain.send(request).await)?;
+        let answer = self.outage.review(self.plain.send(request)).await?;
         let header = |name| answer.headers().get(name)?.to_str().ok();
         if let Some(seconds) = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok())
             && answer.status() == StatusCode::TOO_MANY_REQUESTS

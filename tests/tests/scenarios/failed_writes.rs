@@ -77,7 +77,7 @@ fn denial_right_after_an_outage_is_no_refusal() {
     let relay = Relay::to(proxy.url());
     let is_write = |path: &str, method| method == "PATCH" && path.starts_with("/api/v1/nodes/");
     proxy.intercept(move |it| is_write(it.uri.path(), it.method.clone()).then_some(Fault::Status(500)));
-    let agent = cluster.agent(&node, &host).flag("--api-server", relay.address()).start();
+    let agent = cluster.agent(&node, &host).flag("--api-server", relay.address()).flag("--api-timeout", "3s").start();
     eventually("a write is pending", || !agent.logged("cannot update the Node; retrying").is_empty());
 
     relay.set(Link::Cut);
@@ -89,12 +89,22 @@ fn denial_right_after_an_outage_is_no_refusal() {
         fault
     });
     relay.set(Link::Up);
-    eventually("the taint is added", || !cluster.events("a", "TaintAdded").is_empty());
-    assert_eq!(cluster.events("a", "AddTaintError").len(), 0);
+    let told = |reasons: [&str; 2]| reasons.iter().map(|reason| cluster.events("a", reason).len()).sum::<usize>();
+    let (changes, refusals) = (|| told(["TaintAdded", "TaintRemoved"]), || told(["AddTaintError", "RemoveTaintError"]));
+    eventually("the taint is added", || changes() + refusals() > 0);
+    assert_eq!(refusals(), 0);
+
+    for (outage, status) in [(Fault::Hang, "True"), (Fault::Status(503), "False")] {
+        let (mut faults, before) = ([outage, Fault::Status(403)].into_iter(), changes());
+        proxy.intercept(move |it| is_write(it.uri.path(), it.method.clone()).then(|| faults.next()).flatten());
+        node.set_condition(NET, status);
+        eventually("the taint follows", || changes() + refusals() > before);
+        assert_eq!(refusals(), 0, "after {outage:?}");
+    }
 
     proxy.intercept(move |it| is_write(it.uri.path(), it.method.clone()).then_some(Fault::Status(403)));
     node.set_condition(NET, "True");
-    eventually("a later denial is reported", || !cluster.events("a", "RemoveTaintError").is_empty());
+    eventually("a later denial is reported", || refusals() > 0);
 }
 
 /// Takes a minute, since after the recovery nothing tells either writer to try again.
