@@ -29,7 +29,7 @@ groups:
       # A new leader needs half of --silence-timeout to find a silence again, so these two look back further. That
       # would stretch one late round of heartbeats past any `for`, so a silence counts only once it has lasted 3m.
       - alert: NodegateMassSilence
-        expr: max(max_over_time(min_over_time(nodegate_mass_silence[3m])[10m:1m])) == 1
+        expr: max_over_time(min_over_time((max(nodegate_mass_silence) or vector(0))[3m:30s])[13m:30s]) == 1
         labels: {severity: critical}
         annotations:
           summary: Many nodegate agents have stopped refreshing their conditions.
@@ -39,8 +39,8 @@ groups:
 
       - alert: NodegateAgentsSilent
         expr: >-
-          max(max_over_time(min_over_time(nodegate_silent_nodes[3m])[10m:1m])) > 0
-          unless max(max_over_time(nodegate_mass_silence[10m])) == 1
+          max_over_time(min_over_time((max(nodegate_silent_nodes) or vector(0))[3m:30s])[13m:30s]) > 0
+          unless max_over_time(min_over_time((max(nodegate_mass_silence) or vector(0))[3m:30s])[13m:30s]) == 1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -28,7 +28,7 @@ tests:
       - {eval_time: 4m, expr: *firing, exp_samples: []}
       - {eval_time: 16m, expr: *firing, exp_samples: [{labels: '{alertname="NodegateMassSilence"}', value: 1}]}
       - {eval_time: 28m, expr: *firing, exp_samples: [{labels: '{alertname="NodegateMassSilence"}', value: 1}]}
-      - {eval_time: 42m, expr: *firing, exp_samples: []}
+      - {eval_time: 45m, expr: *firing, exp_samples: []}
 
   - name: agents that are all briefly late, twice
     interval: 1m
@@ -41,6 +41,28 @@ tests:
     promql_expr_test:
       - {eval_time: 20m, expr: *firing, exp_samples: []}
       - {eval_time: 46m, expr: *firing, exp_samples: []}
+
+  - name: a leader that sees one late round, and then loses its Lease
+    interval: 1m
+    input_series:
+      - *a
+      - *b
+      - *nodes
+      - {series: 'nodegate_mass_silence{instance="a"}', values: 0x8 1 stale}
+      - {series: 'nodegate_mass_silence{instance="b"}', values: _x11 0x30}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+
+  - name: a silent agent, also while the others are briefly late
+    interval: 1m
+    input_series:
+      - *a
+      - *b
+      - *nodes
+      - {series: 'nodegate_mass_silence{instance="b"}', values: _x11 0x20 1 0x30}
+      - {series: 'nodegate_silent_nodes{instance="b"}', values: _x11 1x20 40 1x30}
+    promql_expr_test:
+      - {eval_time: 36m, expr: *firing, exp_samples: [{labels: '{alertname="NodegateAgentsSilent"}', value: 1}]}
 
   - name: a leader that cannot list, and later loses its watch
     interval: 1m
@@ -68,7 +90,7 @@ tests:
       - {series: 'nodegate_silent_nodes{instance="a"}', values: 1x9 stale}
       - {series: 'nodegate_silent_nodes{instance="b"}', values: _x11 0x5 1x2 0x19 1x1 0x20}
     promql_expr_test:
-      - {eval_time: 16m, expr: *firing, exp_samples: [{labels: '{alertname="NodegateAgentsSilent"}', value: 1}]}
+      - {eval_time: 19m, expr: *firing, exp_samples: [{labels: '{alertname="NodegateAgentsSilent"}', value: 1}]}
       - {eval_time: 35m, expr: *firing, exp_samples: []}
       - {eval_time: 49m, expr: *firing, exp_samples: []}
 
