@@ -59,7 +59,8 @@ pub fn check(versions: &[Version], calls: &[Call], tally: &mut Tally) -> Vec<Vio
                     let read = bundles.iter().position(|it| object.annotation(AGENT_HAS_READ) == Some(&it.checksum));
                     track.agent_floor = track.agent_floor.max(read.unwrap_or(0));
                 } else {
-                    let write = writes.get(&revision(object)).copied().unwrap_or(Write::UNLOGGED);
+                    let unlogged = Write { writer: Writer::Unlogged, refused_at: Some(revision(track.node)) };
+                    let write = writes.get(&revision(object)).copied().unwrap_or(unlogged);
                     if foreign(track.node) != foreign(object) {
                         let what = format!("{write} changed another's taint, label or condition");
                         found.push(Kind::ForeignLost.shown_by(what, [track.node, object]));
@@ -88,7 +89,7 @@ impl Track<'_> {
     fn judge(
         &mut self,
         after: &State,
-        Write { writer, follows_refusal }: Write,
+        Write { writer, refused_at }: Write,
         span: RangeInclusive<i64>,
         bundles: &[Bundle],
     ) -> Option<Violation> {
@@ -102,7 +103,8 @@ impl Track<'_> {
             |index: usize| moments.clone().map(move |moment| model::wanted(&bundles[index].rules, before, moment));
 
         // The leader publishes, so it lags only by the bundle that it is writing.
-        let leader_floor = bundles.iter().filter(|it| revision(it.map) < revision(before)).count().saturating_sub(2);
+        let decided_at = refused_at.unwrap_or(revision(before));
+        let leader_floor = bundles.iter().filter(|it| revision(it.map) < decided_at).count().saturating_sub(2);
         let floor = match writer {
             Writer::Aggregator => leader_floor,
             Writer::Unlogged => leader_floor.min(self.agent_floor),
@@ -116,7 +118,7 @@ impl Track<'_> {
         };
         let cause = (floor..bundles.len()).find(|index| {
             let is_step = |wanted| model::is_step(&bundles[*index].rules, before, &new, wanted);
-            wanted(*index).any(|it| it == new || (follows_refusal && is_step(it)))
+            wanted(*index).any(|it| it == new || (refused_at.is_some() && is_step(it)))
         });
 
         for fact in &changed {

@@ -17,17 +17,13 @@ pub enum Writer {
 #[derive(Clone, Copy)]
 pub struct Write {
     pub writer: Writer,
-    /// It is the writer's first to this Node since one was refused, or follows that with no other write between.
-    pub follows_refusal: bool,
-}
-
-impl Write {
-    pub const UNLOGGED: Self = Self { writer: Writer::Unlogged, follows_refusal: true };
+    /// The revision at which a patch of the writer's was refused, if only the writer has changed the Node since.
+    pub refused_at: Option<u64>,
 }
 
 impl fmt::Display for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_known = self.follows_refusal && self.writer != Writer::Unlogged;
+        let is_known = self.refused_at.is_some() && self.writer != Writer::Unlogged;
         write!(f, "{:?}{}", self.writer, if is_known { ", after a refusal" } else { "" })
     }
 }
@@ -36,18 +32,22 @@ impl fmt::Display for Write {
 pub fn writes(calls: &[Call]) -> BTreeMap<u64, Write> {
     let mut calls: Vec<_> = calls.iter().filter(|call| call.resource.starts_with("nodes") && call.is_write()).collect();
     calls.sort_by_key(|call| call.entry.text("/requestReceivedTimestamp"));
-    // For each writer and Node with a refusal, the revision that the writer has made since, if any.
-    let (mut refused, mut writes) = (BTreeMap::new(), BTreeMap::new());
+    // By writer and Node: the revision that was refused, and the last that the writer has made of it. The log has no
+    // patch for a call that was not authorized, so that refusal fits whichever revision comes next.
+    let (mut refusals, mut writes) = (BTreeMap::new(), BTreeMap::new());
     for call in calls {
         let key = (&call.user, &call.name);
         let (from, made) = (revision(&call.entry["requestObject"]), revision(&call.entry["responseObject"]));
+        let refused_at = refusals.get(&key).and_then(|chain: &Option<(u64, u64)>| {
+            chain.map_or(Some(from), |(first, last)| (last == from).then_some(first))
+        });
         if call.resource == "nodes" && matches!(call.code, 403 | 422) {
-            refused.insert(key, None);
+            refusals.insert(key, (from != 0).then_some((refused_at.unwrap_or(from), from)));
         } else if call.succeeded() && from != made {
-            let follows_refusal = refused.remove(&key).is_some_and(|last| last.is_none_or(|last| last == from));
-            refused.extend(follows_refusal.then_some((key, Some(made))));
+            refusals.remove(&key);
+            refusals.extend(refused_at.map(|first| (key, Some((first, made)))));
             let writer = if call.user == username(AGENT) { Writer::Agent } else { Writer::Aggregator };
-            writes.insert(made, Write { writer, follows_refusal });
+            writes.insert(made, Write { writer, refused_at });
         }
     }
     writes
